@@ -32,6 +32,7 @@ int linear_is_faster(void) {
 __attribute__((noinline)) static void tile(float *c, int64_t c_row, const float *start,
                                            int64_t start_row, const float *a, int64_t a_row,
                                            int64_t a_column, const float *panel, int64_t depth) {
+    if (depth < 1) __builtin_unreachable();  // Otherwise GCC copies the sums through memory.
     Vector sums[ROWS][2];
     EACH(r, ROWS)
         EACH(v, 2) sums[r][v] = *(Vector *)(start + r * start_row + LANES * v);
@@ -62,13 +63,23 @@ static void pack(float *restrict panels, const float *b, int transposed, int64_t
     }
 }
 
+// Asks the cache for part number `part` of an array, whose parts each hold `size` floats. With one
+// part for each tile, the next block of tokens arrives while this one is multiplied. A prefetch
+// past the array's end does nothing.
+static inline void prefetch(const float *x, int64_t part, int64_t size) {
+    for (int64_t i = 0; i < size; i += 16) __builtin_prefetch(x + part * size + i, 0, 2);
+}
+
 // Computes c = a b + bias from the panels of b. The bias may be null.
 static void multiply(float *c, const float *a, const float *panels, const float *bias, int64_t rows,
                      int64_t depth, int64_t columns) {
     static const float zeros[COLUMNS];
+    int64_t across = TILES(columns, COLUMNS), a_part = TILES(ROWS * depth, across);
     EACH(t, TILES(rows, ROWS))
-        EACH(p, TILES(columns, COLUMNS)) {
+        EACH(p, across) {
             int64_t i = START(t, rows, ROWS), j = START(p, columns, COLUMNS);
+            prefetch(a + (i + ROWS) * depth, p, a_part);
+            prefetch(c + (i + ROWS) * columns, p, ROWS * COLUMNS);
             tile(c + i * columns + j, columns, bias ? bias + j : zeros, 0, a + i * depth, depth, 1,
                  panels + p * depth * COLUMNS, depth);
         }
@@ -99,6 +110,8 @@ int linear_backward(const int64_t *n, float unused, float *x, float *weight, flo
     memset(sums, 0, down * across * sizeof *sums);
     if (dbias) memset(dbias, 0, outputs * sizeof(float));
     pack(weights, weight, 0, outputs, inputs);
+    int64_t x_part = TILES(TOKENS * inputs, down * across),
+            dy_part = TILES(TOKENS * outputs, down * across);
     for (int64_t t = 0, count; t < n[0]; t += count) {
         count = n[0] - t <= most ? n[0] - t : TOKENS;
         multiply(dx + t * inputs, dy + t * outputs, weights, NULL, count, outputs, inputs);
@@ -109,6 +122,8 @@ int linear_backward(const int64_t *n, float unused, float *x, float *weight, flo
                 EACH(o, outputs) dbias[o] += dys[k * step + o];
         EACH(i, down)
             EACH(p, across) {
+                prefetch(x + (t + count) * inputs, i * across + p, x_part);
+                prefetch(dy + (t + count) * outputs, i * across + p, dy_part);
                 float *sum = sums[i * across + p][0];
                 tile(sum, COLUMNS, sum, COLUMNS, dys + START(i, outputs, ROWS), 1, step,
                      xs + p * count * COLUMNS, count);
