@@ -171,36 +171,49 @@ int mix_backward(const int64_t *n, float unused, float *x, float *weights, float
     return 0;
 }
 
+// Subtracts a weighted sum of `count` vectors from x. The weights are `step` apart.
+static inline void subtract(float *x, const float *weights, int64_t step, const float *vectors,
+                            int64_t count, int64_t width) {
+    int64_t d = 0;
+    for (; d + 32 <= width; d += 32) {  // This many sums stay in registers.
+        Eight sums[4];
+        EACH(v, 4) sums[v] = ((Eight *)(x + d))[v];
+        EACH(j, count)
+            EACH(v, 4) sums[v] -= weights[j * step] * ((Eight *)(vectors + j * width + d))[v];
+        EACH(v, 4) ((Eight *)(x + d))[v] = sums[v];
+    }
+    if (d < width)
+        EACH(j, count) VECTORISED
+            for (int64_t e = d; e < width; e++) x[e] -= weights[j * step] * vectors[j * width + e];
+}
+
 // Solves (I + L) x = b, where L is the part of `lower` below its diagonal. The sizes are (matrices,
 // rows, columns).
 int solve_forward(const int64_t *n, float unused, float *b, float *lower, float *x) {
     int64_t rows = n[1], width = n[2];
     memcpy(x, b, n[0] * rows * width * sizeof(float));
     for (int64_t m = 0; m < n[0]; m++, x += rows * width, lower += rows * rows)
-        EACH(j, rows)
-            for (int64_t i = j + 1; i < rows; i++) VECTORISED
-                EACH(d, width) x[i * width + d] -= lower[i * rows + j] * x[j * width + d];
+        EACH(i, rows) subtract(x + i * width, lower + i * rows, 1, x, i, width);
     return 0;
 }
 
+// The gradient db solves the transposed system, and dlower is -db x^T below the diagonal.
 int solve_backward(const int64_t *n, float unused, float *b, float *lower, float *dx, float *db,
                    float *dlower) {
     int64_t rows = n[1], width = n[2], size = rows * width, one[] = {1, rows, width};
-    float x[size];
+    float x[size], transposed[size];
     memcpy(db, dx, n[0] * size * sizeof(float));
     memset(dlower, 0, n[0] * rows * rows * sizeof(float));
     for (int64_t m = 0; m < n[0]; m++, db += size, lower += rows * rows, dlower += rows * rows) {
         solve_forward(one, 0, b + m * size, lower, x);
-        for (int64_t i = rows - 1; i > 0; i--)
-            EACH(j, i) {
-                float weight = lower[i * rows + j], total = 0;
-#pragma omp simd reduction(+ : total)
-                EACH(d, width) {
-                    db[j * width + d] -= weight * db[i * width + d];
-                    total += db[i * width + d] * x[j * width + d];
-                }
-                dlower[i * rows + j] = -total;
-            }
+        EACH(d, width)
+            EACH(i, rows) transposed[d * rows + i] = x[i * width + d];
+        for (int64_t i = rows - 1; i > 0; i--) {
+            float *db_i = db + i * width;
+            subtract(dlower + i * rows, db_i, 1, transposed, width, rows);
+            memset(dlower + i * rows + i, 0, (rows - i) * sizeof(float));
+            subtract(db_i - width, lower + i * rows + i - 1, rows, db_i, rows - i, width);
+        }
     }
     return 0;
 }

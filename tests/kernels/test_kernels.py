@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ablate.kernels import layers, library
@@ -107,6 +107,8 @@ def test_pointwise_layers(scale):
 
 @settings(max_examples=15)
 @given(st.integers(1, 40), st.integers(1, 40))
+@example(32, 32)
+@example(37, 70)
 def test_triangular_solve(rows, width):
     inputs = learned((3, rows, width), (3, rows, rows), scale=0.3)
     assert_as_in_float64(layers.solve_unit_lower, inputs)
