@@ -69,6 +69,10 @@ def softmax_and_logsumexp(logits_NV: Tensor) -> tuple[Tensor, Tensor]:
         outputs = logits_NV.new_empty(logits_NV.shape), logits_NV.new_empty(len(logits_NV), 1)
         run("softmax", (*logits_NV.shape, 0.0), logits_NV, *outputs)
         return outputs
+    if torch.compiler.is_compiling():  # Written out, this becomes one kernel with what follows it.
+        top_N1 = logits_NV.amax(-1, keepdim=True)
+        log_sum_N1 = top_N1 + (logits_NV - top_N1).exp().sum(-1, keepdim=True).log()
+        return (logits_NV - log_sum_N1).exp(), log_sum_N1
     softmax_NV = logits_NV.softmax(-1)
     # The largest probability gives the logsumexp without a second pass of exponentials.
     return softmax_NV, logits_NV.amax(-1, True) - softmax_NV.amax(-1, True).log()

@@ -102,7 +102,10 @@ class _InChunks(torch.autograd.Function):
                 grad_CV *= scored_C1 + 2 * z_weight * log_sum_C1
             elif not all_scored:
                 grad_CV *= scored_C1
-            grad_CV.scatter_add_(1, y_C1, -scored_C1)
+            if torch.compiler.is_compiling():  # A scatter would not fuse with the softmax.
+                grad_CV -= (torch.arange(len(weight_VD), device=y_C1.device) == y_C1) * scored_C1
+            else:
+                grad_CV.scatter_add_(1, y_C1, -scored_C1)
             if cap:
                 grad_CV *= 1 - (logits_CV / cap).square()
             if dbias_V is not None:

@@ -49,6 +49,22 @@ def test_chunks_give_the_same_losses_and_gradients(
         assert (chunked - whole).abs().max() <= tolerance * max(0.1, whole.abs().max())
 
 
+@pytest.mark.parametrize(("settings", "z_loss"), [(MODELS[0], 0.0), (MODELS[1], 0.1)])
+def test_compiled_chunks_give_the_same_loss_and_gradients(monkeypatch, settings, z_loss):
+    model = tiny.nudged(GPT(tiny.config(layers=1, width=32, **settings).model, VOCABULARY))
+    x, y = batch(masked=True)
+
+    def total():
+        return loss.training_losses(model, x, y, State(model.position, targets=y), z_loss)[1]
+
+    def with_gradients(value):
+        return value, *torch.autograd.grad(value, list(model.parameters()))
+
+    compiled = with_gradients(torch.compile(total, backend="aot_eager", fullgraph=True)())
+    monkeypatch.setattr(loss, "_chunk_length", lambda *_: None)
+    torch.testing.assert_close(compiled, with_gradients(total()), atol=1e-5, rtol=1e-4)
+
+
 @pytest.mark.parametrize("settings", MODELS)
 def test_chunks_cost_the_same_flops(monkeypatch, settings):
     config = tiny.config(width=32, context=300, train={"z_loss": 0.1}, **settings)
