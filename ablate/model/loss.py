@@ -93,8 +93,9 @@ class _InChunks(torch.autograd.Function):
         cast_VD, losses, log_sums, dx = weight_VD.to(dtype), [], [], []
         all_scored = usable(x_ND) and bool((y_N >= 0).all())  # Asking a GPU would stall it.
         tokens = x_ND.to(dtype), y_N.clamp(min=0)[:, None], (y_N >= 0).float()[:, None]
+        compiling, one = torch.compiler.is_compiling(), None
         for x_CD, y_C1, scored_C1 in zip(*(each.split(chunk) for each in tokens), strict=True):
-            logits_CV = _logits(x_CD, cast_VD, bias_V, cap)
+            logits_CV = _logits(x_CD if one is None else x_CD * one, cast_VD, bias_V, cap)
             grad_CV, log_sum_C1 = softmax_and_logsumexp(logits_CV)
             losses.append((log_sum_C1 - logits_CV.gather(1, y_C1)) * scored_C1)
             log_sums.append(log_sum_C1)
@@ -102,7 +103,7 @@ class _InChunks(torch.autograd.Function):
                 grad_CV *= scored_C1 + 2 * z_weight * log_sum_C1
             elif not all_scored:
                 grad_CV *= scored_C1
-            if torch.compiler.is_compiling():  # A scatter would not fuse with the softmax.
+            if compiling:  # A scatter would not fuse with the softmax.
                 grad_CV -= (torch.arange(len(weight_VD), device=y_C1.device) == y_C1) * scored_C1
             else:
                 grad_CV.scatter_add_(1, y_C1, -scored_C1)
@@ -113,6 +114,10 @@ class _InChunks(torch.autograd.Function):
             dx_CD, dweight_of_chunk_VD = linear_gradients(x_CD, cast_VD, grad_CV.to(dtype))
             dx.append(dx_CD)
             dweight_VD += dweight_of_chunk_VD
+            if compiling:
+                # The compiler keeps every chunk's logits at once, unless each chunk depends on the
+                # one before. It cannot tell that this factor is always 1.
+                one = (dx_CD[0, 0] + dweight_of_chunk_VD[0, 0]).nan_to_num().isfinite()
         loss = torch.cat(losses).sum()
         z = 0.0 if z_weight is None else z_weight * torch.cat(log_sums).square().sum()
         ctx.save_for_backward(torch.cat(dx).to(x_ND.dtype), dweight_VD, dbias_V)

@@ -12,6 +12,7 @@ from ablate.training.loop import Trainer
 from ablate.training.memory import peak
 from ablate.training.probe import probe
 from tests.benchmarks import plain_gpt
+from tests.benchmarks.stacked_seeds import stacked_step
 from tests.benchmarks.timing import (
     EXPERIMENTS,
     TEXT,
@@ -44,6 +45,16 @@ def test_sweep_of_small_models(figure, tmp_path):
     ours = ablate("run", EXPERIMENTS / "modernize.yaml", f"data.corpus={corpus}", *options)
     rate = len(api.load_results(tmp_path / "out")) / ours.seconds
     figure("a sweep of small models: times the plain GPT's runs a minute", rate * seconds / 4, 10)
+
+
+def test_stacking_seeds(figure):
+    gpu = torch.device("cuda:0")
+    precision = probe(gpu).half_precision or "fp32"
+    config = shipped("modernize", "gpu", **{"train.precision": precision, "train.lr": 1e-3})
+    with configured(gpu, precision, 1):
+        one, five = side_by_side(training_step(config, gpu), stacked_step(config, 5, gpu))
+    figure("a step of modernize's gpu scale, ms", 1000 * one)
+    figure("  five seeds stacked in one model: times as fast as one by one", 5 * one / five)
 
 
 SMALL = {"layers": 6, "heads": 6, "width": 384, "context": 256, "train": {"batch_size": 64}}

@@ -114,7 +114,8 @@ def test_a_large_product_is_right(record_property):
     record_property("GPU", f"{probe(CUDA).name}, {probe(CUDA).memory / 1e9:.0f} GB, {half()}")
     record_property("versions", f"ablate {ablate.__version__}, torch {torch.__version__}")
     ones = torch.ones(8192, 8192, dtype=device.HALF.get(half()), device=CUDA)
-    (seconds,) = side_by_side(lambda: ones @ ones, rounds=3)
+    noise = torch.randn_like(ones)  # A GPU multiplies constant numbers faster than real ones.
+    (seconds,) = side_by_side(lambda: noise @ noise, rounds=3)
     record_property("a large matrix product: TFLOP/s", round(2 * 8192**3 / seconds / 1e12, 1))
     assert (ones @ ones == 8192).all()
 
