@@ -61,7 +61,9 @@ class GpuCheck:
             self._found |= {key: kept for key in keys.values() if (kept := self.folder.kept(key))}
             new = {key: setup for setup, key in keys.items() if key not in self._found}
             if new:
-                log.info(f"comparing {len(new)} model{'s' * (len(new) > 1)} on {gpu} with the CPU")
+                models = f"{len(new)} model{'s' * (len(new) > 1)}"
+                modes = " and ".join(dict.fromkeys(map(_mode, new.values())))
+                log.info(f"comparing {models} with the CPU, on {gpu} {modes}")
             tasks = [
                 CompareWithCpu(s.config, s.dataset.tokenizer.size, s.compile) for s in new.values()
             ]
@@ -100,8 +102,8 @@ class GpuCheck:
             advice = f"It passes with {_flags(fix)}, so add that"
             if not fix:
                 advice = (
-                    "No plainer setting passes, so check any plugin, the driver and PyTorch, or "
-                    f"use --device cpu. {_TRUST}=1 trains regardless"
+                    "It fails even uncompiled in fp32, so check the driver, PyTorch and plugins, "
+                    f"or use --device cpu. {_TRUST}=1 trains anyway, but its results may be wrong"
                 )
             refusals[setup] = Failure(f"{problem}. {advice}")
             if may_fall_back:

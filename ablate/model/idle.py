@@ -73,7 +73,8 @@ def _check_positions(config: Model, position: Position, built: dict[Any, int]) -
             if position.of_layer(index).uses(hook) and hook not in honoured:
                 name = choice["type"]
                 problem = f'{name} would do nothing: no layer\'s mixer honours its "{hook}" hook'
-                raise ConfigError("model.position", problem, ("model.mixer",))
+                fix = "Set model.position to none, or give some layer attention"
+                raise ConfigError("model.position", f"{problem}. {fix}", ("model.mixer",))
 
 
 def _check_dropout(dropout: Dropout, built: dict[Any, int]) -> None:

@@ -28,7 +28,8 @@ def find(pool: Pool, wanted: str) -> Hardware:
         if wanted == "cpu":
             raise
         if wanted != "auto":
-            raise AblateError(f"--device {wanted}: {error}. Or use --device cpu") from None
+            problem = f"--device {wanted}: {error}. To train on the CPU, use --device cpu"
+            raise AblateError(problem) from None
         log.warning(f"using the CPU, since {error}")
         return pool.call(Probe())
 

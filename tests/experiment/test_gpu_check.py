@@ -90,7 +90,7 @@ def test_a_written_setting_is_never_overridden(gpu, tmp_path):
 
 def test_a_gpu_that_is_always_wrong_trains_only_if_told_to(gpu, tmp_path, monkeypatch):
     gpu.wrong.add("any")
-    with pytest.raises(AblateError, match="No plainer setting passes"):
+    with pytest.raises(AblateError, match="fails even uncompiled in fp32"):
         lab.run(spec := lab.write(tmp_path))
     monkeypatch.setenv("ABLATE_TRUST_GPU", "1")
     results, _ = lab.run(spec)
