@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import ablate
 from ablate.analysis.derive import derive
 from ablate.analysis.judgement import correct, of_pairs
 from ablate.analysis.paired import Rule, holm, standard_error
 from ablate.analysis.prediction import DRIFT, Size, compute_multiplier, predict, trend
-from ablate.store.command import Ladder, RunCommand
+from ablate.store.command import Command, Ladder, RunCommand
 from scripts import backtest, ladders
 from tests.analysis.simulation import slack, whole
 
@@ -131,3 +132,11 @@ def test_our_own_ladders_are_covered_and_the_line_is_no_better_an_estimate():
     score = backtest.Study(cases, np.array([DRIFT])).score(0)
     assert score["pairs"] == 23 and score["held"] >= 0.9 and score["ratio"] < 8
     assert score["error"] < score["line error"]
+
+
+def test_a_ladder_from_the_benchmark_is_covered():
+    folder = ladders.FOLDER.with_name("benchmark-ladder")
+    found = derive(Command.read(folder), {"runs": ablate.load_results(folder)})["backtest"]
+    assert len(found) == 3 and found.measured.between(found.low, found.high).all()
+    ratio = (found.high - found.low).median() / (found.measured - found.delta).abs().mean()
+    assert ratio == pytest.approx(5.4, abs=0.05)
