@@ -23,12 +23,13 @@ from tests.benchmarks.timing import (
     training_step,
 )
 from tests.training import tiny
+from tests.training.test_cuda import half
 
 pytestmark = pytest.mark.cuda
 
 
 def test_tutorial_step(figure):
-    precision = probe(torch.device("cuda:0")).half_precision or "fp32"
+    precision = half()
     config = shipped("tutorial", "gpu", **{"train.precision": precision, "train.compile": True})
     (theirs,) = side_by_side(plain_gpt.Trainer(plain_gpt.RECIPES["tutorial"], TEXT, "cuda").step)
     with configured(torch.device("cuda:0"), precision, 1):
@@ -49,7 +50,7 @@ def test_sweep_of_small_models(figure, tmp_path):
 
 def test_stacking_seeds(figure):
     gpu = torch.device("cuda:0")
-    precision = probe(gpu).half_precision or "fp32"
+    precision = half()
     config = shipped("modernize", "gpu", **{"train.precision": precision, "train.lr": 1e-3})
     with configured(gpu, precision, 1):
         one, five = side_by_side(training_step(config, gpu), stacked_step(config, 5, gpu))
@@ -76,7 +77,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_planned_memory(figure, name):
     gpu = torch.device("cuda:0")
-    precision = probe(gpu).half_precision or "fp32"
+    precision = half()
     config = tiny.config(**MODELS[name])
     config = replace(config, train=replace(config.train, precision=precision))
     job, tokens = tiny.job(config, text=tiny.TEXT * 10)

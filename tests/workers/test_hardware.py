@@ -79,7 +79,8 @@ def test_only_the_gpu_that_is_named_is_opened(machine):
 def test_a_gpu_that_cannot_be_used_gets_one_message(machine, caplog, gpus, why_not):
     assert hardware.find(machine("auto", *gpus, why_not=why_not)[0], "auto") == CPU
     assert caplog.messages == ["using the CPU, since it is busy"]
-    with pytest.raises(AblateError, match=r"^--device cuda: it is busy\. .* --device cpu"):
+    message = r"^--device cuda: it is busy\. To train on the CPU, use --device cpu"
+    with pytest.raises(AblateError, match=message):
         hardware.find(machine("cuda", *gpus, why_not=why_not)[0], "cuda")
 
 
