@@ -20,9 +20,9 @@ STEP = 4.0
 """Distances in compute are counted in steps of this factor. The default prediction is one step."""
 BACKTESTED = 23.0
 """The backtests on public runs reach this multiple of the compute of the largest size used."""
-DRIFT = (0.075, 0.5, 2.0, 0.5)
-"""The interval lets an effect drift by these multiples of the four `Extrapolation.scales`.
-scripts/backtest.py fits them.
+DRIFT = 0.7
+"""The interval lets an effect drift by this multiple of `Extrapolation.scale`. scripts/backtest
+fits it.
 """
 
 
@@ -64,20 +64,20 @@ class Extrapolation:
         noise = [self._error(np.hypot(top + share * slope, top)) for share in (0, far)]
         self.noise = np.array([-stdtrit(freedom, ALPHA / 2) * error for error, freedom in noise])
         movement = math.sqrt(np.mean(np.square(np.diff(deltas)) / np.diff(x)))
-        bend = abs(deltas[1] - np.interp(x[1], x[::2], deltas[::2]))
-        # Imperfect tuning moves an effect even over a short step, as a random walk would.
-        reach = max(far, math.sqrt(far))
-        self.scales = reach * np.array([abs(slope @ baseline), movement, bend, abs(deltas).max()])
-        """The baseline's own gain, the effect's movement between sizes, the middle size's distance
-        from the line through its neighbours, and the largest effect.
+        gain = max(abs(slope @ baseline), abs(slope @ (baseline + deltas)))
+        # Any of the three may be zero by luck, so none counts for less than the noise.
+        factors = np.maximum([abs(deltas).max(), movement, gain], self._errors[-1])
+        self.scale = far * np.cbrt(factors.prod())
+        """An effect drifts further if it is large, if it has been moving, and if the models
+        themselves are improving fast.
         """
         error, freedom = self._error(slope)
         self.change = rise * (far - x[0])
         self.p_change = 2 * stdtr(freedom, -abs(rise) / error) if error else 1.0
 
-    def interval(self, drift: Sequence[float] | np.ndarray = DRIFT) -> np.ndarray:
-        """Returns the interval's two ends, or a pair of arrays if `drift` has several rows."""
-        half = np.hypot(self.noise, np.linalg.norm(drift * self.scales, axis=-1, keepdims=True))
+    def interval(self, drift: float | np.ndarray = DRIFT) -> np.ndarray:
+        """Returns the interval's two ends, or a pair of arrays if `drift` is an array."""
+        half = np.hypot(self.noise, np.expand_dims(drift, -1) * self.scale)
         return np.array([(self.centres - half).min(-1), (self.centres + half).max(-1)])
 
     def _error(self, weights: np.ndarray) -> tuple[float, float]:

@@ -12,7 +12,8 @@ from ablate.analysis.judgement import correct, of_pairs
 from ablate.analysis.paired import Rule, holm, standard_error
 from ablate.analysis.prediction import DRIFT, Size, compute_multiplier, predict, trend
 from ablate.store.command import Command, Ladder, RunCommand
-from scripts import backtest, ladders
+from scripts.backtest import ladders
+from scripts.backtest.score import Study
 from tests.analysis.simulation import slack, whole
 
 FLOPS = [1e11, 4e11, 1.6e12, 6.4e12]
@@ -114,9 +115,28 @@ def test_worth_on_a_power_law(multiple):
     assert math.isnan(compute_multiplier(FLOPS, losses[3::-1], 0.01))
 
 
-def test_an_effect_of_zero_may_drift_by_a_share_of_the_baselines_gain():
-    flat, steep = (predict(sizes(np.zeros((4, 2)), gain), 4 * FLOPS[-1]) for gain in (0, 0.2))
-    assert flat.low == flat.high == 0 and steep.high == -steep.low == pytest.approx(0.015)
+def exact(deltas, gain, error=0.0):
+    return [Size(FLOPS[i], 3 - gain * i, delta, error) for i, delta in enumerate(deltas)]
+
+
+@pytest.mark.parametrize("steps", [0.5, 1, 2])
+def test_the_allowance_is_a_geometric_mean_for_each_fourfold_step(steps):
+    found = predict(exact([-0.04, -0.03, -0.02], gain=0.16), FLOPS[2] * 4**steps)
+    allowance = DRIFT * steps * 0.04  # That is the cube root of 0.04 × 0.01 × 0.16.
+    assert found.low == pytest.approx(-0.02 - allowance)
+    assert found.high == pytest.approx(-0.02 + 0.01 * steps + allowance)
+
+
+def test_an_effect_of_zero_may_drift_further_where_the_baseline_gains_more():
+    flat, steep = (predict(exact([0, 0, 0], gain, 0.001), FLOPS[3]) for gain in (0, 0.2))
+    assert steep.high == -steep.low > 1.3 * flat.high > 0
+
+
+def test_swapping_the_baseline_and_the_variant_mirrors_the_interval():
+    own = exact([0.01, -0.05, -0.08], gain=0, error=0.002)
+    swapped = [s._replace(baseline=s.baseline + s.delta, delta=-s.delta) for s in own]
+    one, other = (predict(each, FLOPS[3]) for each in (own, swapped))
+    assert (one.low, one.high) == pytest.approx((-other.high, -other.low))
 
 
 def test_a_ladder_that_zigzags_gets_a_wider_interval_than_a_steady_one():
@@ -129,7 +149,7 @@ def test_a_ladder_that_zigzags_gets_a_wider_interval_than_a_steady_one():
 
 def test_our_own_ladders_are_covered_and_the_line_is_no_better_an_estimate():
     cases = [("", each) for each in ladders.sizes().values()]
-    score = backtest.Study(cases, np.array([DRIFT])).score(0)
+    score = Study(cases, np.array([DRIFT])).score(0)
     assert score["pairs"] == 23 and score["held"] >= 0.9 and score["ratio"] < 8
     assert score["error"] < score["line error"]
 
@@ -139,4 +159,4 @@ def test_a_ladder_from_the_benchmark_is_covered():
     found = derive(Command.read(folder), {"runs": ablate.load_results(folder)})["backtest"]
     assert len(found) == 3 and found.measured.between(found.low, found.high).all()
     ratio = (found.high - found.low).median() / (found.measured - found.delta).abs().mean()
-    assert ratio == pytest.approx(5.4, abs=0.05)
+    assert ratio == pytest.approx(4.7, abs=0.05)

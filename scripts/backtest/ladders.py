@@ -8,7 +8,7 @@ from ablate.analysis.prediction import Size
 from ablate.analysis.scores import paired, scores
 from ablate.store.command import Command
 
-FOLDER = Path(__file__).parents[1] / "results" / "reference" / "findings" / "ladders"
+FOLDER = Path(__file__).parents[2] / "results" / "reference" / "findings" / "ladders"
 
 
 def parent(variant: str) -> str:
