@@ -19,7 +19,6 @@ seeds: 4
 baseline: classic
 variants:
   classic: {}
-  # The prediction method was chosen on the results of the next seven variants.
   llama: {model: {norm: rmsnorm, mlp: swiglu, position: rope}}
   relu2: {model.mlp: relu2}
   parallel: {model.placement: parallel}
@@ -27,7 +26,6 @@ variants:
   multi-query: {model.mixer.kv_heads: 1}
   relative: {model.position: relative}
   adamw: {train: {optimizer: adamw, warmup: 0.05}, model.zero_init_outputs: false}
-  # The remaining variants played no part in choosing the prediction method, so they test it.
   gelu: {model.mlp: gelu}
   swiglu: {model.mlp: swiglu}
   geglu: {model.mlp: geglu}

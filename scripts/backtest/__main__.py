@@ -51,7 +51,10 @@ def main(folder: Path) -> None:
     best = fit(list(studies.values()))
     print(f"All four studies give a drift of {GRID[best]}, and ablate uses {DRIFT}.\n")
     studies["Corpora, on code, PTB and German"] = Study(list(public.corpora(folder, general=False)))
-    studies |= held_out(folder)
+    try:
+        studies |= held_out(folder)
+    except FileNotFoundError as error:
+        print(f"The three studies that test the interval are left out: {error}.\n")
     show("Fitted on all four", studies, dict.fromkeys(studies, best))
 
 

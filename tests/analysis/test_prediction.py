@@ -122,7 +122,7 @@ def exact(deltas, gain, error=0.0):
 @pytest.mark.parametrize("steps", [0.5, 1, 2])
 def test_the_allowance_is_a_geometric_mean_for_each_fourfold_step(steps):
     found = predict(exact([-0.04, -0.03, -0.02], gain=0.16), FLOPS[2] * 4**steps)
-    allowance = DRIFT * steps * 0.04  # That is the cube root of 0.04 × 0.01 × 0.16.
+    allowance = DRIFT * steps * 0.04  # That is the cube root of 0.04 * 0.01 * 0.16.
     assert found.low == pytest.approx(-0.02 - allowance)
     assert found.high == pytest.approx(-0.02 + 0.01 * steps + allowance)
 
