@@ -14,6 +14,7 @@ from ablate.model.initialise import stream_seed
 from ablate.registry import build
 from ablate.spec.starting import INIT_FROM, TEACHER
 from ablate.training import checkpoint
+from ablate.training.attention_kernels import attention_kernels
 from ablate.training.budget import lr_multiplier, tokens_per_step
 from ablate.training.clock import Pausable, awake_seconds
 from ablate.training.curve import Curve
@@ -25,7 +26,6 @@ from ablate.training.outcome import outcome
 from ablate.training.pretrained import started, whole_model
 from ablate.training.process_group import ProcessGroup
 from ablate.training.step import Metrics, Stepper
-from ablate.training.trace import attention_kernels
 
 EVALUATIONS = 5
 _STRETCH_SECONDS = 0.25  # Time between readings of the losses, which wait for the device.

@@ -9,3 +9,6 @@ variants:
   sandwich-norm: {model.placement: sandwich}
   unet: {model.stack: unet}
   multi-token: {model.head: multi_token}
+  partial-rope: {model.position: {type: rope, fraction: 0.5}}
+  mamba2: {model.mixer: mamba2, model.position: none}
+  canon: {model.mixer: canon, model.mlp.with.canon: true}
