@@ -1,4 +1,4 @@
-"""Writes docs/findings.md, its plot and the records that reports quote, from results/reference."""
+"""Writes docs/findings.md, its plots and the records that reports quote, from results/reference."""
 
 import json
 from collections.abc import Iterator
@@ -12,8 +12,18 @@ from scripts.benchmark import plot, score
 from scripts.benchmark.train import ROOT
 
 PAGE = ROOT / "docs" / "findings.md"
-PLOT = "results/reference/benchmark/agreement.png"
+PLOTS = {
+    "second": "results/reference/benchmark/agreement.png",
+    "first": "results/reference/benchmark/agreement-first-half.png",
+}
 SETTINGS = {"small": "`benchmark: small`", "modernize": "The main job's setting"}
+CAUSES = {
+    "A bias in the head alone": ("baseline", "head-bias"),
+    "Biases in the blocks alone": ("baseline", "block-biases"),
+    "Post-norm, with 12 layers": ("deep", "deep-post-norm"),
+    "Parallel blocks, with 12 layers": ("deep", "deep-parallel"),
+    "An untied head for a layer of equal size": ("tied", "untied-and-shallower"),
+}
 
 
 def table(name: str, which: str) -> pd.DataFrame:
@@ -32,7 +42,9 @@ def effect(delta: float, low: float, high: float, verdict: str) -> str:
 
 
 def records() -> dict[str, Any]:
-    return {name: score.record(score.results(name, "second")) for name in SETTINGS}
+    found = {name: score.record(score.results(name, "second")) for name in SETTINGS}
+    found["small"]["first_half_errors"] = score.record(score.results("small", "first"))["errors"]
+    return found
 
 
 def scores() -> Iterator[str]:
@@ -61,17 +73,22 @@ def agreement(row: Any) -> str:
     return "consistent" if row.sign == "none" else "right sign"
 
 
+def described(row: Any) -> list[str]:
+    """Returns the cells that give a change, its effect at scale, ours, and whether they agree."""
+    sign = "no effect" if row.sign == "none" else row.sign
+    known = sign if pd.isna(row.effect) else f"{row.effect:+.3f} {sign}"
+    found = effect(row.delta, row.low, row.high, row.verdict)
+    return [f"`{row.name}`: {row.change}", known, found, agreement(row)]
+
+
 def changes() -> Iterator[str]:
     small, main = (score.results(name, "second") for name in SETTINGS)
-    rows = []
-    for ours, other in zip(small.itertuples(), main.itertuples(), strict=True):
-        sign = "no effect" if ours.sign == "none" else ours.sign
-        known = sign if pd.isna(ours.effect) else f"{ours.effect:+.3f} {sign}"
-        found = effect(ours.delta, ours.low, ours.high, ours.verdict)
-        beside = f"{other.delta:+.3f} {agreement(other)}"
-        rows.append([f"`{ours.name}`: {ours.change}", known, found, agreement(ours), beside])
+    rows = [
+        [*described(ours), f"{other.delta:+.3f} {agreement(other)}"]
+        for ours, other in zip(small.itertuples(), main.itertuples(), strict=True)
+    ]
     yield "## Each change"
-    yield f"![Each effect at scale and under the benchmark](../{PLOT})"
+    yield f"![Each effect at scale and under the benchmark](../{PLOTS['second']})"
     yield (
         "An effect is the variant's validation loss minus its baseline's, in nats per token, so a "
         "negative effect is an improvement. The plot's grey band is the margin. Both settings ran "
@@ -83,6 +100,48 @@ def changes() -> Iterator[str]:
     yield markdown(
         ["Change", "At scale", SETTINGS["small"], "Agreement", SETTINGS["modernize"]], rows
     )
+
+
+def first_half() -> Iterator[str]:
+    record = score.record(rows := score.results("small", "first"))
+    yield "## The first half"
+    yield (
+        "Some of these changes guided the benchmark's design, so the score above leaves them out. "
+        f"They were run in the same way. The benchmark gave {record['right']} of {record['real']} "
+        f"the right sign, and {record['contradictions']} of its {record['changes']} verdicts "
+        "contradicted their sources."
+    )
+    yield f"![Each effect of the first half, at scale and under the benchmark](../{PLOTS['first']})"
+    columns = ["Change", "At scale", SETTINGS["small"], "Agreement"]
+    yield markdown(columns, [described(row) for row in rows.itertuples()])
+
+
+def between(runs: pd.DataFrame, before: str, after: str) -> str:
+    pair = runs.loc[runs.variant.isin([before, after]), ["variant", "seed", "val_loss"]]
+    (row,) = ablate.compare(pair, before, margin=score.MARGIN).itertuples()
+    return effect(row.delta, row.ci_low, row.ci_high, row.verdict)
+
+
+def errors() -> Iterator[str]:
+    causes, settings = table("findings/causes", "runs"), table("findings/settings", "runs")
+    yield "## Tests of the errors"
+    yield (
+        "The experiment [`causes`](../experiments/findings/causes.yaml) repeats four of the second "
+        f"half's errors with a suspected cause removed, on {causes.seed.nunique()} seeds and at "
+        "one learning rate. [The benchmark's page](benchmark.md#where-it-errs) reads the results."
+    )
+    yield markdown(["Change", "Our effect"], [[c, between(causes, *CAUSES[c])] for c in CAUSES])
+    yield (
+        "The experiment [`settings`](../experiments/findings/settings.yaml) changes one of the "
+        f"benchmark's choices at a time, on {settings.seed.nunique()} seeds and at one learning "
+        "rate for each setting. Large runs find both encodings about 0.05 worse than RoPE. "
+        "[The guide](benchmark.md#designing-a-small-ablation) reads the results."
+    )
+    rows = [
+        [f"`{name}`", between(runs, "rope", "learned"), between(runs, "rope", "relative")]
+        for name, runs in settings.groupby("setting", sort=False)
+    ]
+    yield markdown(["Setting", "Learned positions", "A relative bias"], rows)
 
 
 def disputed() -> Iterator[str]:
@@ -101,8 +160,8 @@ def disputed() -> Iterator[str]:
         "[`disputed`](../experiments/findings/disputed.yaml) ranks them under the benchmark, at "
         f"equal FLOPs and on {compared.seeds.min()} seeds. Effects are in nats per token, and the "
         "verdicts are corrected for one another. Parameters and training tokens are multiples of "
-        "the baseline's. Mamba-2 and Canon layers are left out, because [small models overrate "
-        "them](benchmark.md#why-positions-and-short-convolutions-look-too-important)."
+        "the baseline's. Expect far less from Mamba-2 and Canon layers at scale, because [small "
+        "models overrate them](benchmark.md#why-positions-and-short-convolutions-look-too-important)."
     )
     yield markdown(["Idea", "Our effect", "Parameters", "Tokens"], rows)
 
@@ -135,11 +194,12 @@ def page() -> str:
         "# Findings",
         "This page compares our small models with much larger ones, on changes whose effect is "
         "known. [The answer key](../scripts/benchmark/key.yaml) gives each change's source. Only "
-        "its second half is shown, because the first half guided the design of "
+        "its second half is scored, because the first half guided the design of "
         "[the benchmark](benchmark.md), whose page gives the method and discusses the errors. "
         "`python -m scripts.findings` generates this page from the tables in `results/reference/`.",
         *scores(),
         *changes(),
+        *first_half(),
         *disputed(),
         *skills(),
     ]
@@ -149,4 +209,5 @@ def page() -> str:
 if __name__ == "__main__":
     PAGE.write_text(page(), "utf-8")
     RECORDS.write_text(json.dumps(records(), indent=2) + "\n", "utf-8")
-    (ROOT / PLOT).write_bytes(plot.draw(score.results("small", "second")))
+    for half, file in PLOTS.items():
+        (ROOT / file).write_bytes(plot.draw(score.results("small", half)))

@@ -89,7 +89,8 @@ def test_modernize_has_a_scale_with_the_record():
 
 def test_the_answer_gives_the_record_or_says_that_there_is_none(tmp_path, monkeypatch):
     scores = {"right": 9, "real": 12, "interval": [0.4, 0.95], "contradictions": 1, "changes": 15}
-    (file := tmp_path / "r.json").write_text(json.dumps({"small": scores | {"errors": ["heads"]}}))
+    scores |= {"errors": ["heads"], "first_half_errors": ["positions"]}
+    (file := tmp_path / "r.json").write_text(json.dumps({"small": scores}))
     monkeypatch.setattr(record, "RECORDS", file)
     spec = lab.write(tmp_path)
 
@@ -102,7 +103,10 @@ def test_the_answer_gives_the_record_or_says_that_there_is_none(tmp_path, monkey
     monkeypatch.setattr(Spec, "overridden", lambda *_: [])
     quoted = last("benchmark=small")
     assert "9 the right sign (75%, 95% interval 40% to 95%)" in quoted
-    assert quoted.endswith("It erred on heads.")
+    assert quoted.endswith(
+        "It erred on heads. Among the changes that the score leaves out, it also erred on "
+        "positions."
+    )
 
 
 def test_a_plan_says_before_training_that_the_record_will_not_apply(tmp_path, caplog):

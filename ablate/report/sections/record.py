@@ -36,6 +36,8 @@ def _record(name: str, record: dict[str, Any]) -> str:
     right, real = record["right"], record["real"]
     low, high = record["interval"]
     errors = f" It erred on {listed(record['errors'], most=20)}." * bool(record["errors"])
+    if more := listed(record.get("first_half_errors", []), most=20):
+        errors += f" Among the changes that the score leaves out, it also erred on {more}."
     return (
         f"The record of {name}: of {real} effects that are known from much larger models, and that "
         f"played no part in its design, it gave {right} the right sign ({right / real:.0%}, 95% "
