@@ -9,9 +9,11 @@ checkpoint: {keep: none}
 samples: {length: 0}
 variants:
   baseline: {}
-  # Do biases win because the head's bias holds the tokens' frequencies?
+  # Which biases win? The head's can hold the tokens' frequencies. With RoPE, those of the queries
+  # and keys let a head attend by position alone.
   head-bias: {model.bias: {head: true}}
   block-biases: {model.bias: {qkv: true, attention_out: true, mlp: true}}
+  qkv-biases: {model.bias: {qkv: true}}
   # Do post-norm and parallel blocks win because four layers are too few?
   deep: {model.layers: 12}
   deep-post-norm: {model: {layers: 12, placement: post}}
