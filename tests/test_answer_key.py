@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from ablate.model.gpt import GPT
-from ablate.report.sections.record import RECORDS
+from ablate.spec.benchmark import RECORDS
 from ablate.spec.document import Document
 from ablate.spec.spec import Spec
 from ablate.training.step import build_optimizers

@@ -113,6 +113,7 @@ def _predictions(
     # Another trainer's variants need not have spent the baseline's FLOPs.
     spent = runs[(runs.setting == ladder.top) & (runs.status == "ok")].groupby("variant").flops
     shares = spent.mean() / ladder.flops[ladder.top] if outside_loss else {}
+    flops, base = _baseline_curve(asked, ladder, runs)
     found = [effect.predict(len(effect.sizes), at) for effect in effects.values()]
     absent = set(asked.family) - {asked.baseline, *effects}
     adjusted = holm([each.p_change for each in found] + [math.nan] * len(absent))
@@ -121,9 +122,20 @@ def _predictions(
         word = "cannot tell" if each is _NONE else trend(each, p, effect.signs, metric.margin)
         known = each is not _NONE and (outside_loss or not asked.decide_by)
         ends = [top.delta, top.ci_high, top.ci_low] if known else [math.nan] * 3
-        flops, base, *_ = zip(*effect.sizes, strict=True)
         multipliers = [compute_multiplier(flops, base, end) / shares.get(name, 1) for end in ends]
         yield name, at, each.delta, each.low, each.high, word, *multipliers, ladder.name
+
+
+def _baseline_curve(
+    asked: Command, ladder: Ladder, runs: pd.DataFrame
+) -> tuple[list[float], list[float]]:
+    """Returns the FLOPs and the baseline's mean score at every size that it ran, even one that a
+    variant lacks.
+    """
+    own = runs[runs.variant == asked.baseline]
+    sizes = [size for size in ladder.flops if (own.setting == size).any()]
+    found = (scores(own[own.setting == size]).get(asked.baseline, _NO_RUNS) for size in sizes)
+    return [ladder.flops[size] for size in sizes], [each.mean(skipna=False) for each in found]
 
 
 def _backtest(effect: _Effect) -> _Row:

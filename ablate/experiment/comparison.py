@@ -2,6 +2,7 @@
 that are compared. The whole spec is validated before any run trains.
 """
 
+import json
 import logging
 import re
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ from ablate.planning.runs import Run, Setup
 from ablate.policies.base import Cell, Policy, Request, Result
 from ablate.policies.screening import Screening
 from ablate.policies.seeds import Fixed, UntilSettled
+from ablate.spec.benchmark import RECORDS
 from ablate.store import hindsight, looks
 from ablate.store.command import Ladder, RunCommand
 from ablate.text import digest
@@ -214,11 +216,13 @@ class Comparison:
                 "The search for a learning rate takes more runs than are shown if it starts far "
                 "from the best. Until it is done, the compared runs are shown with untuned values."
             )
-        if len(self._overridden) == len(self.spec.settings):
-            fewest = min(self._overridden.values(), key=len)
-            keys = ", ".join(fewest)
-            name = f"benchmark: {self.spec.options.benchmark}"
-            log.info(f"No record of {name} applies, because the spec overrides {keys}.")
+        name = self.spec.options.benchmark
+        if name and name not in json.loads(RECORDS.read_text("utf-8")):
+            log.info(f"benchmark: {name} has no record yet, and may change until it has one.")
+        elif len(self._overridden) == len(self.spec.settings):
+            keys = ", ".join(min(self._overridden.values(), key=len))
+            keys += " at every size of its ladder" * bool(self.spec.options.scale_up.flops)
+            log.info(f"No record of benchmark: {name} applies, because the spec overrides {keys}.")
         if self.auto:
             log.info("seeds: auto stops early where it can, so these are the most that it runs")
         return [*early, *self.loop.runs(self._compared(self._corrected()).planned())]

@@ -16,6 +16,8 @@ from ablate.spec.settings import Setting
 
 BENCHMARK = "benchmark"
 FOLDER = Path(__file__).with_name("benchmarks")
+RECORDS = FOLDER / "records.json"
+"""Holds each setting's score on the answer key. `python -m scripts.findings` writes it."""
 _TOKENIZER = ("data.tokenizer", "data.vocab_size")
 _PARTS = ("model.norm", "model.mlp", "model.position")
 _DISPLACED = {

@@ -12,6 +12,8 @@ from scripts.benchmark.train import KEY, TABLES, cells
 
 MARGIN = KEY["scoring"]["margin"]
 _MORE_PARAMETERS = 0.01
+_KINDS = {"heads": "the output head", "residual": "the layout of blocks"}
+"""Spells out the families whose names in the key would mislead a report's reader."""
 
 
 def sign_of(difference: float) -> str:
@@ -62,7 +64,7 @@ def record(rows: pd.DataFrame) -> dict[str, Any]:
     """Returns the score that a report quotes. Its interval is Clopper and Pearson's."""
     real = rows[rows.sign != "none"]
     right = int(real.right.sum())
-    kinds = rows[rows.errs].groupby("family").name.agg(", ".join)
+    kinds = rows[rows.errs].groupby("family").name.agg(", ".join).rename(_KINDS)
     return {
         "right": right,
         "real": len(real),

@@ -113,3 +113,23 @@ def test_the_report_opens_with_three_sentences_and_can_be_rebuilt(tmp_path):
     assert (results.path / "plots" / "scale-up.png").exists()
     stored = pd.read_parquet(results.path / "predictions.parquet")
     assert stored.low.item() == ablate.write_report(results.path).tables["predictions"].low.item()
+
+
+def test_the_multiplier_uses_the_baselines_sizes_that_a_variant_lacks():
+    runs = ladder()
+    runs.loc[runs.setting == "300M", "val_loss"] += 0.1  # The baseline's curve now bends there.
+    lacking = runs.query("variant == 'old' or setting != '300M'")
+    assert predicted(lacking).worth == predicted(runs).worth != pytest.approx(2, abs=0.1)
+
+
+@pytest.mark.parametrize("higher", [False, True])
+def test_a_baseline_that_gets_worse_with_compute_is_flagged(tmp_path, higher):
+    runs = ladder().rename(columns={"val_loss": "score"})
+    runs["score"] *= -1 if higher else 1
+    mistyped = runs.replace({"flops": {6.4e19: 6.4e16}})
+    options = {"metric": "score", "predict": AT, "noise": 0.002}
+    options["higher_is_better" if higher else "lower_is_better"] = True
+    for name, table in (("clean", runs), ("mistyped", mistyped)):
+        ablate.compare(table, "old", out=tmp_path / name, **options)
+        report = (tmp_path / name / "report.md").read_text("utf-8")
+        assert ("old does worse at size 30M than at 1B" in report) == (name == "mistyped")

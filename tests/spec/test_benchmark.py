@@ -103,13 +103,18 @@ def test_the_answer_gives_the_record_or_says_that_there_is_none(tmp_path, monkey
     monkeypatch.setattr(Spec, "overridden", lambda *_: [])
     quoted = last("benchmark=small")
     assert "9 the right sign (75%, 95% interval 40% to 95%)" in quoted
-    assert quoted.endswith(
-        "It erred on heads. Among the changes that the score leaves out, it also erred on "
-        "positions."
-    )
+    assert "With 3 changes known to do nothing, 1 of its 15 verdicts contradicted" in quoted
+    assert "It erred on heads. Among the changes that the score leaves out, it also" in quoted
+    assert "it also erred on positions. docs/benchmark.md says" in quoted
 
 
 def test_a_plan_says_before_training_that_the_record_will_not_apply(tmp_path, caplog):
     with caplog.at_level("INFO", "ablate"):
         ablate.plan(lab.write(tmp_path), ["benchmark=small", "data.tokenizer=char"], workers=0)
     assert "benchmark: small applies, because the spec overrides data.corpus" in caplog.text
+
+
+def test_a_plan_says_that_medium_has_no_record(tmp_path, caplog):
+    with caplog.at_level("INFO", "ablate"):
+        ablate.plan(lab.write(tmp_path), ["benchmark=medium", "data.tokenizer=char"], workers=0)
+    assert "medium has no record yet" in caplog.text and "overrides" not in caplog.text

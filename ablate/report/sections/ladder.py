@@ -4,6 +4,7 @@ scale.
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from ablate.analysis.prediction import BACKTESTED, SIZES, STEP
@@ -16,7 +17,8 @@ from ablate.store.command import Ladder
 
 TRENDS = {
     "grows": "it gets larger from size to size",
-    "holds": "it is clear at the largest size and in the prediction, and no change in it was found",
+    "holds": "it is clear at the largest size and in the prediction, and no change in it was found "
+    f"over the {SIZES} largest sizes",
     "fades": "it gets smaller from size to size",
     "reverses": "it is better at one size and worse at another",
     "cannot tell": "these runs do not show that it grows, holds, fades or reverses",
@@ -119,12 +121,16 @@ class LadderSection:
         view, top = self.view, self.view.settings.get(self.ladder.top, {})
         rows = [
             {"Variant": row.variant}
-            | {"Largest size": top[row.variant].verdict if row.variant in top else MISSING}
+            | {
+                "Verdict at the largest size": top[row.variant].verdict
+                if row.variant in top
+                else MISSING
+            }
             | self._estimate(row)
-            | {"Effect": row.trend, _MULTIPLIER: self.multiplier(row)}
+            | {"Trend": row.trend, _MULTIPLIER: self.multiplier(row)}
             for row in self.predictions
         ]
-        used = {row["Effect"] for row in rows}
+        used = {row["Trend"] for row in rows}
         notes = [
             f"Values are in {view.unit}. The prediction is the difference at the largest size. Its "
             f"interval also holds the straight line through the {SIZES} largest sizes, and room "
@@ -161,3 +167,16 @@ def warnings(experiment: View) -> Iterator[str]:
     again = listed(cell.setting for cell in experiment.cells if cell.mean["passes"] > 1)
     if again and experiment.asked.ladders:
         yield f"Repeated data: size {again} reads the text more than once. Use more text."
+
+
+def setbacks(experiment: View) -> Iterator[str]:
+    """Warns where the baseline gets worse with compute, as a mistyped FLOP count makes it."""
+    for ladder in experiment.asked.ladders:
+        cells = [cell for size in ladder.flops if (cell := experiment.baseline(size))]
+        for less, more in pairwise(cells):
+            if experiment.metric.sign * (more.score - less.score) > experiment.metric.margin:
+                yield (
+                    f"Worse with more compute: {more.variant} does worse at size {more.setting} "
+                    f"than at {less.setting}, which has fewer FLOPs. Check their FLOPs and their "
+                    "learning rates before you trust a prediction."
+                )

@@ -5,10 +5,8 @@ from typing import Any
 
 from ablate.report.view import View
 from ablate.report.words import counted, listed
-from ablate.spec.benchmark import FOLDER
+from ablate.spec.benchmark import RECORDS
 
-RECORDS = FOLDER / "records.json"
-"""Holds each setting's score on the answer key. `python -m scripts.findings` writes it."""
 _LARGE = 1e8  # The answer key's smallest sources have about this many parameters.
 
 
@@ -33,7 +31,7 @@ def sentences(experiment: View) -> list[str]:
 
 
 def _record(name: str, record: dict[str, Any]) -> str:
-    right, real = record["right"], record["real"]
+    right, real, changes = record["right"], record["real"], record["changes"]
     low, high = record["interval"]
     errors = f" It erred on {listed(record['errors'], most=20)}." * bool(record["errors"])
     if more := listed(record.get("first_half_errors", []), most=20):
@@ -41,8 +39,9 @@ def _record(name: str, record: dict[str, Any]) -> str:
     return (
         f"The record of {name}: of {real} effects that are known from much larger models, and that "
         f"played no part in its design, it gave {right} the right sign ({right / real:.0%}, 95% "
-        f"interval {low:.0%} to {high:.0%}), and {counted(record['contradictions'], 'verdict')} of "
-        f"{record['changes']} contradicted the source.{errors}"
+        f"interval {low:.0%} to {high:.0%}). With {counted(changes - real, 'change')} known to do "
+        f"nothing, {record['contradictions']} of its {changes} verdicts contradicted the source."
+        f"{errors} docs/benchmark.md says which kinds of change to trust it on."
     )
 
 

@@ -18,13 +18,13 @@ def audit(experiment: View) -> list[str]:
         *(_missing, _lost, screening.warnings, _lost_scaling, metrics.warnings),
         *(_seeds, hindsight.warnings, _tuning, warm_up, fairness.unmatched, fairness.overheads),
         *(fairness.looking_ahead, fairness.lagging_averages, fairness.teachers),
-        *(_overfitting, ladder.warnings, fairness.machines),
+        *(_overfitting, ladder.warnings, ladder.setbacks, fairness.machines),
     ]
     if isinstance(experiment.asked, JudgeCommand):
         checks = [judged.warnings, metrics.warnings, hindsight.warnings]
         checks += [_seeds] * (not experiment.asked.idea)
     elif experiment.outside:
-        checks = [outside.warnings, metrics.warnings, _seeds, fairness.unmatched]
+        checks = [outside.warnings, metrics.warnings, _seeds, fairness.unmatched, ladder.setbacks]
     return [warning for check in checks for warning in check(experiment)]
 
 
