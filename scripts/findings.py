@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 import ablate
-from ablate.report.sections.record import RECORDS
+from ablate.spec.benchmark import RECORDS
 from scripts.benchmark import plot, score
 from scripts.benchmark.train import ROOT
 
@@ -20,6 +20,7 @@ SETTINGS = {"small": "`benchmark: small`", "modernize": "The main job's setting"
 CAUSES = {
     "A bias in the head alone": ("baseline", "head-bias"),
     "Biases in the blocks alone": ("baseline", "block-biases"),
+    "Biases on the queries, keys and values alone": ("baseline", "qkv-biases"),
     "Post-norm, with 12 layers": ("deep", "deep-post-norm"),
     "Parallel blocks, with 12 layers": ("deep", "deep-parallel"),
     "An untied head for a layer of equal size": ("tied", "untied-and-shallower"),
@@ -59,9 +60,12 @@ def scores() -> Iterator[str]:
     yield "## The score"
     yield markdown(["Setting", "Right signs", "95% interval", "Contradicting verdicts"], rows)
     yield (
+        "The main job is `experiments/modernize.yaml`, whose model has two layers and reads "
+        "characters. "
         "A sign counts whatever the verdict, and only for changes that had an effect at scale. A "
-        "verdict contradicts its source if it has the opposite sign, finds an effect beyond the "
-        "margin where there was none, or finds none where there was one. The rule about parameters "
+        "verdict contradicts its source if it has the opposite sign, puts its whole interval "
+        "beyond the margin where there was no effect, or is `equivalent` where there was one. The "
+        "rule about parameters "
         "scores one half where the counts differ by under 1%. The intervals are Clopper and "
         "Pearson's, and take related changes as independent."
     )
@@ -84,7 +88,7 @@ def described(row: Any) -> list[str]:
 def changes() -> Iterator[str]:
     small, main = (score.results(name, "second") for name in SETTINGS)
     rows = [
-        [*described(ours), f"{other.delta:+.3f} {agreement(other)}"]
+        [*described(ours), f"{other.delta:+.3f} {other.verdict}, {agreement(other)}"]
         for ours, other in zip(small.itertuples(), main.itertuples(), strict=True)
     ]
     yield "## Each change"
@@ -134,7 +138,8 @@ def errors() -> Iterator[str]:
     yield (
         "The experiment [`settings`](../experiments/findings/settings.yaml) changes one of the "
         f"benchmark's choices at a time, on {settings.seed.nunique()} seeds and at one learning "
-        "rate for each setting. Large runs find both encodings about 0.05 worse than RoPE. "
+        "rate for each setting. Large runs find both encodings about 0.05 worse than RoPE. In "
+        "`characters` a token is a character, which is about two fifths of the benchmark's token. "
         "[The guide](benchmark.md#designing-a-small-ablation) reads the results."
     )
     rows = [
@@ -161,7 +166,8 @@ def disputed() -> Iterator[str]:
         f"equal FLOPs and on {compared.seeds.min()} seeds. Effects are in nats per token, and the "
         "verdicts are corrected for one another. Parameters and training tokens are multiples of "
         "the baseline's. Expect far less from Mamba-2 and Canon layers at scale, because [small "
-        "models overrate them](benchmark.md#why-positions-and-short-convolutions-look-too-important)."
+        "models overrate them]"
+        "(benchmark.md#why-positions-and-short-convolutions-look-too-important)."
     )
     yield markdown(["Idea", "Our effect", "Parameters", "Tokens"], rows)
 
@@ -200,6 +206,7 @@ def page() -> str:
         *scores(),
         *changes(),
         *first_half(),
+        *errors(),
         *disputed(),
         *skills(),
     ]
