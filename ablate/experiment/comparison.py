@@ -220,7 +220,8 @@ class Comparison:
         if name and name not in json.loads(RECORDS.read_text("utf-8")):
             log.info(f"benchmark: {name} has no record yet, and may change until it has one.")
         elif len(self._overridden) == len(self.spec.settings):
-            keys = ", ".join(min(self._overridden.values(), key=len))
+            fewest = min(self._overridden.values(), key=len)
+            keys = ", ".join(fewest)
             keys += " at every size of its ladder" * bool(self.spec.options.scale_up.flops)
             log.info(f"No record of benchmark: {name} applies, because the spec overrides {keys}.")
         if self.auto:
