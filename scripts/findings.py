@@ -150,7 +150,8 @@ def errors() -> Iterator[str]:
 
 
 def disputed() -> Iterator[str]:
-    runs = table("findings/disputed", "runs")
+    # The spec's variants were trained by two commands, on the same seeds.
+    runs = pd.concat([table(f"findings/{name}", "runs") for name in ("disputed", "disputed-rest")])
     losses = runs[["variant", "seed", "val_loss"]]
     compared = ablate.compare(losses, "baseline", margin=score.MARGIN).sort_values("delta")
     means = runs.groupby("variant")[["params", "tokens"]].mean()
