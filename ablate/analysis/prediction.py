@@ -65,7 +65,7 @@ class Extrapolation:
         self.noise = np.array([-stdtrit(freedom, ALPHA / 2) * error for error, freedom in noise])
         movement = math.sqrt(np.mean(np.square(np.diff(deltas)) / np.diff(x)))
         gain = max(abs(slope @ baseline), abs(slope @ (baseline + deltas)))
-        # Any of the three may be zero by luck, so none counts for less than the noise.
+        # A factor may be zero by luck, so each counts for at least the standard error.
         factors = np.maximum([abs(deltas).max(), movement, gain], self._errors[-1])
         self.scale = far * np.cbrt(factors.prod())
         """An effect drifts further if it is large, if it has been moving, and if the models

@@ -33,6 +33,8 @@ _COLUMNS = {
 _NONE = Prediction(*[math.nan] * 5)
 _NO_RUNS = pd.Series(dtype=float)
 _Row = tuple[object, ...]
+_Scores = dict[str, dict[str, pd.Series]]
+"""Maps a model size and a variant to its score on each seed."""
 
 
 def target(ladder: Ladder) -> float:
@@ -64,12 +66,11 @@ class _Effect:
 
 
 def _effects(
-    ladder: Ladder, asked: Command, runs: pd.DataFrame, compared: pd.DataFrame
+    ladder: Ladder, asked: Command, values: _Scores, compared: pd.DataFrame
 ) -> dict[str, _Effect]:
     """Returns each variant's effect along a ladder. A size at which the variant was never run is
     skipped, unless it is the largest.
     """
-    values = {size: scores(runs[runs.setting == size]) for size in ladder.flops}
     found = {}
     for name, part in compared[compared.setting.isin(values)].groupby("variant", sort=False):
         judged = part.set_index("setting")
@@ -97,15 +98,16 @@ def _error(asked: Command, own: pd.Series, base: pd.Series) -> tuple[float, floa
 def tables(asked: Command, runs: pd.DataFrame, compared: pd.DataFrame) -> Tables:
     rows: dict[str, list[_Row]] = {name: [] for name in _COLUMNS}
     for ladder in (ladder for ladder in asked.ladders if len(ladder.flops) >= SIZES):
-        effects = _effects(ladder, asked, runs, compared)
-        rows["predictions"] += _predictions(asked, ladder, effects, runs)
+        values = {size: scores(runs[runs.setting == size]) for size in ladder.flops}
+        effects = _effects(ladder, asked, values, compared)
+        rows["predictions"] += _predictions(asked, ladder, effects, values, runs)
         if len(ladder.flops) > SIZES:
             rows["backtest"] += [(n, *_backtest(each), ladder.name) for n, each in effects.items()]
     return {name: pd.DataFrame(each, columns=_COLUMNS[name]) for name, each in rows.items() if each}
 
 
 def _predictions(
-    asked: Command, ladder: Ladder, effects: dict[str, _Effect], runs: pd.DataFrame
+    asked: Command, ladder: Ladder, effects: dict[str, _Effect], values: _Scores, runs: pd.DataFrame
 ) -> Iterator[_Row]:
     at, metric = target(ladder), Metric.of(asked)
     # Only a loss on text is known to fall as a power of compute.
@@ -113,7 +115,10 @@ def _predictions(
     # Another trainer's variants need not have spent the baseline's FLOPs.
     spent = runs[(runs.setting == ladder.top) & (runs.status == "ok")].groupby("variant").flops
     shares = spent.mean() / ladder.flops[ladder.top] if outside_loss else {}
-    flops, base = _baseline_curve(asked, ladder, runs)
+    # The multiplier uses every size that the baseline ran, even one that a variant lacks.
+    ran = [size for size in values if asked.baseline in values[size]]
+    flops = [ladder.flops[size] for size in ran]
+    base = [values[size][asked.baseline].mean(skipna=False) for size in ran]
     found = [effect.predict(len(effect.sizes), at) for effect in effects.values()]
     absent = set(asked.family) - {asked.baseline, *effects}
     adjusted = holm([each.p_change for each in found] + [math.nan] * len(absent))
@@ -124,18 +129,6 @@ def _predictions(
         ends = [top.delta, top.ci_high, top.ci_low] if known else [math.nan] * 3
         multipliers = [compute_multiplier(flops, base, end) / shares.get(name, 1) for end in ends]
         yield name, at, each.delta, each.low, each.high, word, *multipliers, ladder.name
-
-
-def _baseline_curve(
-    asked: Command, ladder: Ladder, runs: pd.DataFrame
-) -> tuple[list[float], list[float]]:
-    """Returns the FLOPs and the baseline's mean score at every size that it ran, even one that a
-    variant lacks.
-    """
-    own = runs[runs.variant == asked.baseline]
-    sizes = [size for size in ladder.flops if (own.setting == size).any()]
-    found = (scores(own[own.setting == size]).get(asked.baseline, _NO_RUNS) for size in sizes)
-    return [ladder.flops[size] for size in sizes], [each.mean(skipna=False) for each in found]
 
 
 def _backtest(effect: _Effect) -> _Row:

@@ -2,7 +2,6 @@
 that are compared. The whole spec is validated before any run trains.
 """
 
-import json
 import logging
 import re
 from collections.abc import Callable, Sequence
@@ -22,7 +21,7 @@ from ablate.planning.runs import Run, Setup
 from ablate.policies.base import Cell, Policy, Request, Result
 from ablate.policies.screening import Screening
 from ablate.policies.seeds import Fixed, UntilSettled
-from ablate.spec.benchmark import RECORDS
+from ablate.spec.benchmark import records
 from ablate.store import hindsight, looks
 from ablate.store.command import Ladder, RunCommand
 from ablate.text import digest
@@ -217,7 +216,7 @@ class Comparison:
                 "from the best. Until it is done, the compared runs are shown with untuned values."
             )
         name = self.spec.options.benchmark
-        if name and name not in json.loads(RECORDS.read_text("utf-8")):
+        if name and name not in records():
             log.info(f"benchmark: {name} has no record yet, and may change until it has one.")
         elif len(self._overridden) == len(self.spec.settings):
             fewest = min(self._overridden.values(), key=len)

@@ -2,6 +2,7 @@
 it.
 """
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -60,6 +61,12 @@ def beneath(own: list[Entry], above: Iterable[list[Entry]]) -> list[Entry]:
     changed = (e for each in above for e in expand(each) if e.value not in _UNCHANGED)
     gone = {key for entry in changed for key in _DISPLACED.get(".".join(entry.path[:2]), ())}
     return [entry for entry in own if not any(entry.under(*key.split(".")) for key in gone)]
+
+
+def records() -> dict[str, Any]:
+    """Returns how well each measured setting agreed with large runs, by the setting's name."""
+    found: dict[str, Any] = json.loads(RECORDS.read_text("utf-8"))
+    return found
 
 
 def overridden(own: list[Entry], variants: Sequence[Variant], shared: set[str]) -> list[str]:

@@ -7,7 +7,6 @@ import pytest
 
 import ablate
 from ablate.errors import AblateError
-from ablate.report.sections import record
 from ablate.spec import folding
 from ablate.spec.document import Document
 from ablate.spec.shadowing import shadowed
@@ -91,7 +90,7 @@ def test_the_answer_gives_the_record_or_says_that_there_is_none(tmp_path, monkey
     scores = {"right": 9, "real": 12, "interval": [0.4, 0.95], "contradictions": 1, "changes": 15}
     scores |= {"errors": ["heads"], "first_half_errors": ["positions"]}
     (file := tmp_path / "r.json").write_text(json.dumps({"small": scores}))
-    monkeypatch.setattr(record, "RECORDS", file)
+    monkeypatch.setattr("ablate.spec.benchmark.RECORDS", file)
     spec = lab.write(tmp_path)
 
     def last(*overrides):

@@ -119,13 +119,10 @@ class LadderSection:
 
     def tables(self) -> Iterator[Table]:
         view, top = self.view, self.view.settings.get(self.ladder.top, {})
+        verdicts = {name: cell.verdict for name, cell in top.items()}
         rows = [
             {"Variant": row.variant}
-            | {
-                "Verdict at the largest size": top[row.variant].verdict
-                if row.variant in top
-                else MISSING
-            }
+            | {"Verdict at the largest size": verdicts.get(row.variant, MISSING)}
             | self._estimate(row)
             | {"Trend": row.trend, _MULTIPLIER: self.multiplier(row)}
             for row in self.predictions
@@ -170,7 +167,7 @@ def warnings(experiment: View) -> Iterator[str]:
 
 
 def setbacks(experiment: View) -> Iterator[str]:
-    """Warns where the baseline gets worse with compute, as a mistyped FLOP count makes it."""
+    """Warns if the baseline does worse at a larger size, which may mean mistyped FLOPs."""
     for ladder in experiment.asked.ladders:
         cells = [cell for size in ladder.flops if (cell := experiment.baseline(size))]
         for less, more in pairwise(cells):

@@ -1,17 +1,16 @@
 """Says how well the experiment's setting is known to agree with runs of much larger models."""
 
-import json
 from typing import Any
 
 from ablate.report.view import View
 from ablate.report.words import counted, listed
-from ablate.spec.benchmark import RECORDS
+from ablate.spec import benchmark
 
 _LARGE = 1e8  # The answer key's smallest sources have about this many parameters.
 
 
 def sentences(experiment: View) -> list[str]:
-    records, asked = json.loads(RECORDS.read_text("utf-8")), experiment.asked
+    records, asked = benchmark.records(), experiment.asked
     if not asked.benchmark:
         small = any(0 < cell.params < _LARGE for cell in experiment.cells)
         return [_no_record(records)] * (small and not experiment.outside)
